@@ -127,9 +127,10 @@ def test_bitsandbytes(builder, gpu_python):
     assert builder.with_the_gpu_hidden()["bitsandbytes-quantize"] == "failed"
 
 
-def test_two_modules_of_opencv(builder):
+def test_a_few_modules_of_opencv(builder):
     options = f"{UNOPTIMISED} -DCUDA_NVCC_FLAGS={HASTY} -DCPU_DISPATCH= -DWITH_OPENCL=OFF"
-    options += " -DBUILD_LIST=cudev,cudaarithm,python3"
+    # The type stubs refer to the module features.
+    options += " -DBUILD_LIST=cudev,cudaarithm,features,python3"
     keys = f'env = {{ WITH_CUDNN = 0, WITH_GSTREAMER = 0, CMAKE_ARGS = "{options}" }}'
     venv = 'features = ["opencv_cuda"]'
     checks = builder.build("apply", "opencv-contrib-python", keys, recipe="opencv", venv=venv)

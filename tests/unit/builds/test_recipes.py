@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 from dataclasses import replace
@@ -240,6 +241,50 @@ def test_a_feature_that_the_log_never_confirms_stops_a_build(tmp_path, name, log
     for line in log.split("|"):
         watch.read(line, 0)
     assert (watch.dropped or {}).get("name") == dropped
+
+
+@pytest.mark.parametrize(
+    ("version", "modules", "then", "dropped"),
+    [
+        ("4.10.0.84", "core python3", "", None),
+        ("4.10.0.84", "core", "", "its Python module"),
+        (
+            "5.1.0.95",
+            "python3",
+            "UserWarning: Typing stubs generation has failed.",
+            "its type stubs",
+        ),
+        ("4.5.5.64", "core python3", "", "G-API"),
+        ("4.5.5.64", "core gapi python3", "", None),
+    ],
+)
+def test_an_opencv_that_could_not_be_packed_is_stopped(tmp_path, version, modules, then, dropped):
+    watch = watching(tmp_path, "opencv", version, WITH_CUDNN="0", WITH_GSTREAMER="0")
+    for line in (
+        f"--   To be built:  {modules}",
+        "--  NVIDIA CUDA: YES",
+        "--  Install to: /",
+        then,
+    ):
+        watch.read(line, 0)
+    assert (watch.dropped or {}).get("name") == dropped
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "has_gapi"),
+    [("4.8.1.78", "", False), ("4.10.0.84", "", False), ("4.10.0.84", "-DWITH_ADE=ON", True)],
+)
+def test_opencv_without_gapi_has_none_of_its_types(tmp_path, version, options, has_gapi):
+    of_gapi = {"GProtoArg", "Prims", "detail_ExtractArgsCallback"}
+    stand_in = tmp_path / "opencv/modules/python/src2/typing_stubs_generation/predefined_types.py"
+    stand_in.parent.mkdir(parents=True)
+    stand_in.write_text(f"PREDEFINED_TYPES = dict.fromkeys({[*of_gapi, 'Point']})\n")
+    made = plan(tmp_path, "opencv", version, "orin-jp6.2")
+    script = "build-wheel() { :; }\n" + made.recipe.fill_script(made.context())
+    env = {"CUDA_HOME": "/cuda", "CMAKE_ARGS": options}
+    subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=env, check=True)
+    left = runpy.run_path(stand_in)["PREDEFINED_TYPES"]
+    assert set(left) == {"Point", *(of_gapi if has_gapi else ())}
 
 
 def test_no_time_left_is_told_from_a_preparation_or_the_first_steps(tmp_path):
