@@ -154,16 +154,9 @@ def resolve(request: Request, store: Store) -> list[Choice]:
 
 
 def _write_inputs(request: Request, folder: Path) -> None:
-    (folder / "wheels").mkdir()
-    links = {offer.filename: offer.path for offer in reversed(request.offers)}
-    links |= {filename: path for filename, (_, path) in request.sdists.items()}
-    for name, path in links.items():
-        (folder / "wheels" / name).symlink_to(path.resolve())
+    _write_offers(request, folder / "wheels")
     for file in request.files:
-        (page := folder / "locked" / file.name / "index.html").parent.mkdir(0o700, True, True)
-        address = html.escape(file.url + (f"#sha256={file.sha256}" if file.sha256 else ""))
-        with page.open("a", encoding="utf-8") as listing:
-            listing.write(f'<a href="{address}">{html.escape(url_filename(file.url))}</a>\n')
+        _list(folder / "locked" / file.name, file.url, file.sha256)
     settings = {"index": _indexes(request, folder), "dependency-metadata": _metadata(request)}
     # uv takes its preferences from its output file, which must list a file for each.
     preferred = [
@@ -187,9 +180,29 @@ def _write_inputs(request: Request, folder: Path) -> None:
         (folder / name).write_text(text, "utf-8")
 
 
+def _write_offers(request: Request, index: Path) -> None:
+    """An index, and no plain folder: uv would unpack each chosen wheel to learn its hash."""
+    index.mkdir()
+    files: dict[str, tuple[str, Path, str | None]] = {
+        offer.filename: (offer.name, offer.path, offer.sha256) for offer in reversed(request.offers)
+    }
+    files |= {filename: (name, path, None) for filename, (name, path) in request.sdists.items()}
+    for filename, (name, path, sha256) in sorted(files.items()):
+        link = index / name / filename
+        _list(link.parent, link.as_uri(), sha256)
+        link.symlink_to(path.resolve())
+
+
+def _list(project: Path, url: str, sha256: str | None) -> None:
+    project.mkdir(0o700, True, True)
+    address = html.escape(url + (f"#sha256={sha256}" if sha256 else ""))
+    with (project / "index.html").open("a", encoding="utf-8") as page:
+        page.write(f'<a href="{address}">{html.escape(url_filename(url))}</a>\n')
+
+
 def _indexes(request: Request, folder: Path) -> list[dict[str, Any]]:
     # As an index, and not as --find-links, a folder keeps the names that it holds to itself.
-    indexes: list[dict[str, Any]] = [{"url": str(folder / "wheels"), "format": "flat"}]
+    indexes: list[dict[str, Any]] = [{"url": str(folder / "wheels")}]
     indexes += [{"url": str(folder / "locked")}] if request.files else []
     indexes += [{"url": url, "format": "flat"} for url in request.pages]
     named = index_order(request.extra_indexes, request.index)
