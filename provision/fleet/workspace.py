@@ -41,7 +41,7 @@ class Options:
 class Workspace:
     def __init__(self, root: Path, options: Options) -> None:
         self.root, self.options = root, options
-        self.store = Store.default()
+        self.store = Store.default(trusting=not options.deep)
         self.roles = Roles(root)
 
     @cached_property

@@ -22,6 +22,8 @@ from provision.store.atomic import move_into_place, write_atomically
 FORMAT = 1
 CHUNK = 1 << 20
 MAX_ARTIFACT_BYTES = 32 << 30
+# A smaller artifact is hashed in the time that a note of its hash would take.
+_WORTH_A_NOTE = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,9 @@ def check_size(size: int, name: str) -> None:
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, trusting: bool = False) -> None:
+        """If `trusting`, a large artifact is hashed only when it has been touched."""
+        self.root, self._trusting = root, trusting
         self._verified: set[str] = set()
         self._descriptor: int | None = None
         marker = root / "format"
@@ -73,9 +76,9 @@ class Store:
             )
 
     @classmethod
-    def default(cls) -> "Store":
-        chosen = os.environ.get("PROVISION_STORE")
-        return cls(Path(chosen or platformdirs.user_data_path("jetson-provision") / "store"))
+    def default(cls, trusting: bool = False) -> "Store":
+        usual = platformdirs.user_data_path("jetson-provision") / "store"
+        return cls(Path(os.environ.get("PROVISION_STORE") or usual), trusting)
 
     def _hold(self) -> None:
         """Keep others from pruning while this object lives: it may rely on what no lock pins."""
@@ -145,12 +148,15 @@ class Store:
     def projects(self) -> list[Path]:
         return sorted(note.readlink() for note in self.root.glob("projects/*") if note.is_symlink())
 
-    def has(self, sha256: str) -> bool:
+    def has(self, sha256: str, afresh: bool = False) -> bool:
         """Whether the artifact is there and whole. A corrupt one is dropped."""
-        if sha256 not in self._verified:
+        if afresh or sha256 not in self._verified:
+            self._verified.discard(sha256)
+            path = self.path(sha256)
             try:
-                if sha256_of(self.path(sha256)) != sha256:
-                    self.path(sha256).unlink()
+                noted = self._trusting and path.stat().st_size >= _WORTH_A_NOTE
+                if (self.hash_of(path, afresh) if noted else sha256_of(path)) != sha256:
+                    path.unlink()
                     return False
             except FileNotFoundError:
                 return False
@@ -182,6 +188,9 @@ class Store:
         (self.folder("origins") / artifact.sha256).write_text(origin, "utf-8")
         move_into_place(scratch, self.path(artifact.sha256))
         self._verified.add(artifact.sha256)
+        if artifact.size >= _WORTH_A_NOTE:
+            path = self.path(artifact.sha256)
+            self._note_hash(path, _stamp(path), artifact.sha256)
         return artifact
 
     def add(self, source: Path, filename: str | None = None) -> Artifact:
@@ -210,14 +219,25 @@ class Store:
         self._verified.add(sha256)
 
     def hash_of(self, source: Path, afresh: bool = False) -> str:
-        """The hash of a user's file, remembered for as long as the file is untouched."""
-        stat = source.stat()
-        check_size(stat.st_size, source.name)
-        stamp = f"{stat.st_size} {stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns} "
-        note = self.cache_dir("hashes") / digest(str(source.resolve()))
-        with suppress(FileNotFoundError):
-            if not afresh and (noted := note.read_text())[:-64] == stamp:
+        """A file's hash, remembered for as long as the file is untouched."""
+        check_size(source.stat().st_size, source.name)
+        stamp = _stamp(source)
+        with suppress(OSError):
+            if not afresh and (noted := self._hash_note(source).read_text())[:-64] == stamp:
                 return noted[-64:]
         sha256 = sha256_of(source)
-        note.write_text(stamp + sha256)  # not synced: one that is cut short matches nothing
+        self._note_hash(source, stamp, sha256)
         return sha256
+
+    def _hash_note(self, path: Path) -> Path:
+        return self.cache_dir("hashes") / digest(str(path.resolve()))
+
+    def _note_hash(self, path: Path, stamp: str, sha256: str) -> None:
+        # A store that we may only read still serves. A note that is cut short matches nothing.
+        with suppress(OSError):
+            self._hash_note(path).write_text(stamp + sha256)
+
+
+def _stamp(path: Path) -> str:
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns} "

@@ -133,6 +133,11 @@ class Agent:
         name, sha256, size = blob["filename"], blob["sha256"], blob["size"]
         if not self._store.has(sha256):
             raise missing_artifact(name, self._store)
+        # A disk that rots changes no file's times.
+        if tries > 1 and not self._store.has(sha256, afresh=True):
+            message = f"{name} did not match its hash in the store, and was removed."
+            fix = "Run again to fetch it anew, and check the controller's disk."
+            raise Failure(Finding("artifact-corrupt", message, fix))
         if tries > _MAX_DELIVERIES:
             message = f"{name} arrived corrupt {_MAX_DELIVERIES} times."
             raise Failure(Finding("hash-mismatch", message, "Check the device's disk and memory."))
