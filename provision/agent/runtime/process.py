@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
@@ -49,11 +50,15 @@ def run(
                 if on_line:
                     on_line(lines[-1].rstrip())
 
-    reader = threading.Thread(target=read, daemon=True)
+    # Popen's own wait with a time limit polls, and is up to 50 ms late.
+    reader, waiter = (threading.Thread(target=job, daemon=True) for job in (read, child.wait))
     reader.start()
-    try:
-        child.wait(timeout)
-    except subprocess.TimeoutExpired:
+    waiter.start()
+    deadline = time.monotonic() + timeout
+    # A join's own limit may go by the wall clock, which jumps when NTP first answers.
+    while waiter.is_alive() and time.monotonic() < deadline:
+        waiter.join(min(1, timeout))
+    if waiter.is_alive():
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         return Ran(124, "".join(lines) + f"\nerror: {command[0]} timed out after {timeout:.0f} s")

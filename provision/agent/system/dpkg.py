@@ -6,8 +6,10 @@ import os
 import re
 import struct
 import time
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from functools import lru_cache
+from typing import Dict, Hashable, List, NamedTuple, Optional, Sequence
 
 from provision.agent.protocol.errors import AgentError, Difference
 from provision.agent.runtime import disk
@@ -25,6 +27,7 @@ _LOCKS = (
     *("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock"),
     *("/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"),
 )
+_DATABASE = ("/var/lib/dpkg/status", "/var/lib/dpkg/triggers/Unincorp")
 _FLOCK = "hhqqi4x"
 _FORMAT = (
     "${Package}\\t${Architecture}\\t${Version}\\t${Status}\\t${Provides}\\t"
@@ -50,6 +53,17 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 
 def packages() -> Dict[str, Package]:
     """By name and by name:architecture."""
+    stamps = []
+    for path in [*_DATABASE, *glob.glob("/var/lib/dpkg/updates/*")]:
+        with suppress(FileNotFoundError):
+            status = os.stat(path)
+            stamps.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+    return dict(_packages_as_of(tuple(stamps)))
+
+
+@lru_cache(maxsize=1)
+def _packages_as_of(stamps: Hashable) -> Dict[str, Package]:
+    """One install asks a dozen times, and a Jetson has thousands."""
     return read_listing(must("dpkg-query", ["dpkg-query", "-W", "-f=" + _FORMAT]))
 
 
