@@ -42,6 +42,8 @@ class _Transport(Transport):
     # paramiko knows this exchange only by its older name, and would always put certificates last.
     _kex_info = {**Transport._kex_info, "curve25519-sha256": KexCurve25519}  # type: ignore[attr-defined]  # noqa: RUF012
     _preferred_kex = ("curve25519-sha256", *Transport._preferred_kex)  # type: ignore[attr-defined]
+    # One pass over an upload, where the others take two.
+    _preferred_ciphers = sorted(Transport._preferred_ciphers, key=lambda name: "gcm" not in name)  # type: ignore[attr-defined]
     preferred_keys: Sequence[str] = ()
     # The server has ended the connection, and said so.
     was_dismissed = False
