@@ -1,12 +1,14 @@
-"""Compile large wheels once on the controller, if it has the devices' version of Python.
+"""Compile wheels once on the controller, if it has the devices' version of Python.
 
 Otherwise, and for whatever is left over, each device compiles for itself.
 """
 
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,12 +17,13 @@ from provision.agent.protocol.transfer import Blob, Pinned
 from provision.agent.protocol.venvs import Venvs, WantedVenv, is_compiled
 from provision.fleet.remote import Remote
 from provision.fleet.workspace import Workspace
+from provision.report.text import some
 from provision.store import Store
 from provision.store.atomic import write_atomically
 
 _SCRIPT = Path(__file__).parents[1] / "wheels/compiling.py"
 # Below these, a device is done before the bytecode would have come.
-_LEAST_BYTES, _LEAST_SOURCES = 2 << 20, 100
+_LEAST_BYTES, _LEAST_SOURCES = 100_000, 10
 
 
 def packs_for(remote: Remote, workspace: Workspace, venv: WantedVenv) -> list[Blob]:
@@ -33,12 +36,17 @@ def packs_for(remote: Remote, workspace: Workspace, venv: WantedVenv) -> list[Bl
     if not (large and python) or remote.spec.settings.mirror:
         return []
     new = remote.agent.call(Venvs.unheld, wanted=venv)
-    packs = []
-    for wheel in (wheel for wheel in large if wheel["sha256"] in new):
-        remote.tally.say(f"compiling {wheel['name']}")
+    wheels = [wheel for wheel in large if wheel["sha256"] in new]
+    wheels.sort(key=lambda wheel: -wheel["unpacked_size"])
+    if wheels:
+        remote.tally.say(f"compiling {some([wheel['name'] for wheel in wheels])}")
+
+    def pack(wheel: Pinned) -> Blob | None:
         make = partial(_pack, workspace.store, wheel, python, version)
-        packs.append(workspace.locker.once(("bytecode", wheel["sha256"], version), make))
-    return [pack for pack in packs if pack]
+        return workspace.locker.once(("bytecode", wheel["sha256"], version), make)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(filter(None, pool.map(pack, wheels)))
 
 
 def _pack(store: Store, wheel: Pinned, python: str, version: str) -> Blob | None:

@@ -4,11 +4,15 @@ Its members are named by the magic number and the source's hash, and hold marsha
 runs none of that code.
 """
 
+import gc
 import hashlib
 import marshal
 import sys
 import zipfile
 from importlib.util import MAGIC_NUMBER
+
+# The usual level takes a fifth of all the time. Python 3.6 has no other.
+_QUICKLY = (1,) if sys.version_info >= (3, 7) else ()
 
 
 def main(wheel: str, target: str, *names: str) -> None:
@@ -21,8 +25,9 @@ def main(wheel: str, target: str, *names: str) -> None:
             except (SyntaxError, ValueError):
                 continue
             member = zipfile.ZipInfo(f"{MAGIC_NUMBER.hex()}/{hashlib.sha256(source).hexdigest()}")
-            pack.writestr(member, code, zipfile.ZIP_DEFLATED)
+            pack.writestr(member, code, zipfile.ZIP_DEFLATED, *_QUICKLY)
 
 
 if __name__ == "__main__":
+    gc.disable()
     main(*sys.argv[1:], *sys.stdin.buffer.read().decode().splitlines())

@@ -3,13 +3,15 @@
 import hashlib
 import os
 import struct
+import sys
 import threading
 from contextlib import ExitStack
-from typing import Iterable, List, Sequence
+from typing import List, Sequence
 
 from provision.agent.protocol.venvs import is_compiled
 from provision.agent.runtime.base import Context
 from provision.agent.runtime.process import LONG, must, run
+from provision.agent.venvs import inventory
 
 # Fewer files than this are not worth another interpreter's start.
 _SHARE = 100
@@ -19,11 +21,20 @@ _ASK = (
 )
 
 
+def _kind_of_bytecode(ctx: Context) -> Sequence[str]:
+    """What `_ASK` prints."""
+    if ctx.python != sys.executable:
+        return must("Asking Python", [ctx.python, "-I", "-S", "-c", _ASK]).split()
+    from importlib.util import MAGIC_NUMBER  # late, as zipfile
+
+    return MAGIC_NUMBER.hex(), sys.implementation.cache_tag, str(int(sys.version_info >= (3, 7)))
+
+
 def _unpack(ctx: Context, root: str, sources: List[str], packs: Sequence[str]) -> List[str]:
     """Write the bytecode that the packs have for just these sources. Returns the others."""
     import zipfile  # late: most runs unpack nothing
 
-    magic, tag, has_flags = must("Asking Python", [ctx.python, "-I", "-S", "-c", _ASK]).split()
+    magic, tag, has_flags = _kind_of_bytecode(ctx)
     # As PEP 552 has it. Python corrects the file's name in the code when it imports it.
     start = bytes.fromhex(magic) + bytes(4 * int(has_flags))
     left = []
@@ -45,11 +56,9 @@ def _unpack(ctx: Context, root: str, sources: List[str], packs: Sequence[str]) -
     return left
 
 
-def compile_sources(
-    ctx: Context, root: str, paths: Iterable[str], packs: Sequence[str], scratch: str
-) -> None:
-    """`paths` are the new files below `root`. As with pip, one that does not compile is passed."""
-    sources = list(filter(is_compiled, paths))
+def compile_sources(ctx: Context, root: str, packs: Sequence[str], scratch: str) -> None:
+    """Those that are there so far. As with pip, one that does not compile is passed."""
+    sources = list(filter(is_compiled, inventory.paths_in(root, "lib")))
     if packs:
         sources = _unpack(ctx, root, sources, packs)
     count = min(len(os.sched_getaffinity(0)), -(-len(sources) // _SHARE))

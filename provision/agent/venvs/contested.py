@@ -5,12 +5,15 @@ linked from another generation come after both.
 """
 
 import os
+from collections import Counter
 from contextlib import suppress
-from typing import Callable, Dict, List, Sequence, Tuple
+from itertools import chain
+from typing import Callable, Dict, Iterable, List, Sequence, Set, Tuple
 
 from provision.agent.protocol.contested import precedence
 from provision.agent.protocol.transfer import Pinned
 from provision.agent.venvs import inventory
+from provision.agent.venvs.donors import Donor
 
 
 def ranked(wheels: Sequence[Pinned]) -> List[Pinned]:
@@ -18,19 +21,28 @@ def ranked(wheels: Sequence[Pinned]) -> List[Pinned]:
     return sorted(wheels, key=lambda wheel: precedence(wheel["name"], wheel["unpacked_size"]))
 
 
+def undisputed(donors: Dict[str, Donor], there: Iterable[str]) -> Set[str]:
+    """The donors that have no path of another donor's, and none of those that are `there`."""
+    counts = Counter(chain(there, *(donor.files for donor in donors.values())))
+    twice = {path for path, count in counts.items() if count > 1}
+    return {sha256 for sha256, donor in donors.items() if donor.files.keys().isdisjoint(twice)}
+
+
 def settle(
-    root: str, wheels: Sequence[Pinned], donors: Dict[str, str], reinstall: Callable[[str], object]
+    root: str,
+    wheels: Sequence[Pinned],
+    donors: Dict[str, Donor],
+    reinstall: Callable[[str], object],
 ) -> None:
-    """`donors` has the generation of each wheel that is yet to be linked. Wheels go by hash."""
-    infos = {
-        place: {name: info for info, (name, _) in inventory.distributions(place).items()}
-        for place in {root, *donors.values()}
-    }
+    """`donors` has those of the wheels that are yet to be linked. Wheels go by hash."""
+    infos = {name: info for info, (name, _) in inventory.distributions(root).items()}
     # For each path, the wheels that claim it, each with the hash that it claims.
     claims: Dict[str, List[Tuple[str, str]]] = {}
     for wheel in ranked(wheels):
-        place = donors.get(wheel["sha256"], root)
-        info = infos[place].get(wheel["name"])
+        place, info = root, infos.get(wheel["name"])
+        donor = donors.get(wheel["sha256"])
+        if donor and donor.package:
+            place, info = donor.root, donor.package["info"]
         for path, claimed in inventory.recorded(place, info) if info else ():
             claims.setdefault(path, []).append((wheel["sha256"], claimed))
     shared = {path: owners for path, owners in claims.items() if len(owners) > 1}

@@ -8,10 +8,10 @@ from typing import Dict
 from provision.agent.protocol.venvs import WantedVenv
 from provision.agent.runtime import disk
 from provision.agent.runtime.base import Context
+from provision.agent.runtime.claim import run_path
 from provision.agent.runtime.process import must, run
 from provision.agent.venvs import inventory
 
-_HAS_DISTUTILS = "import sys; sys.version_info >= (3, 10) or __import__('distutils.dist')"
 # Below Python 3.10, uv and pip ask distutils for a venv's folders unless told to ask sysconfig.
 _USE_SYSCONFIG = (
     "import sysconfig; sysconfig._PIP_USE_SYSCONFIG = True; "
@@ -23,8 +23,11 @@ def create(ctx: Context, root: str, wanted: WantedVenv, uv: str, env: Dict[str, 
     what = f"Creating {wanted['path']}"
     options = ["--prompt", os.path.basename(wanted["path"]).lstrip("-") or "venv", root]
     options += ["--system-site-packages"] if wanted["system_site_packages"] else []
-    if not run([ctx.python, "-I", "-S", "-c", _HAS_DISTUTILS]).status:
-        must(what, [uv, "venv", "--no-project", "--python", ctx.python, *options], env=env)
+    is_recent = tuple(map(int, wanted["python"].split()[-1].split("."))) >= (3, 10)
+    if is_recent or not run([ctx.python, "-I", "-S", "-c", "import distutils.dist"]).status:
+        # With a cache, uv need not ask the interpreter about itself each time.
+        cached = {**env, "UV_NO_CACHE": "0", "UV_CACHE_DIR": _private_folder(ctx)}
+        must(what, [uv, "venv", "--no-project", "--python", ctx.python, *options], env=cached)
     else:
         # JetPack 5's basic image lacks python3-distutils, and apt may be out of reach.
         must(what, [ctx.python, "-I", "-m", "venv", "--without-pip", *options])
@@ -35,6 +38,13 @@ def create(ctx: Context, root: str, wanted: WantedVenv, uv: str, env: Dict[str, 
     with open(os.path.join(root, "pyvenv.cfg"), "a", encoding="utf-8") as file:
         file.write("relocatable = true\n")
     _activate_through(wanted["path"], root)
+
+
+def _private_folder(ctx: Context) -> str:
+    """uv makes a lock file there that all may write to. A reboot empties it."""
+    folder = run_path(ctx) + ".uv"
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return folder
 
 
 def _activate_through(link: str, root: str) -> None:

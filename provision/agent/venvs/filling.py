@@ -3,78 +3,17 @@
 import os
 import shutil
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Sequence, Set
+from typing import Dict, List, Sequence
 
 from provision.agent.protocol.transfer import Blob, Pinned
 from provision.agent.protocol.venvs import WantedVenv
 from provision.agent.runtime import disk, inbox
 from provision.agent.runtime.base import Context
 from provision.agent.runtime.process import LONG, must
-from provision.agent.venvs import bytecode, contested, creating, from_system, inventory, pin
-from provision.agent.venvs.generations import UV_ENV, Generation, complete_generations
+from provision.agent.venvs import bytecode, contested, creating, donors, from_system, inventory, pin
+from provision.agent.venvs.donors import Donor, unheld_wheels, uv_of
+from provision.agent.venvs.generations import UV_ENV, Generation
 from provision.agent.venvs.touches import Touches
-
-
-class _Donor(NamedTuple):
-    root: str
-    files: Dict[str, inventory.Entry]
-
-
-def _uv(venv: WantedVenv) -> Pinned:
-    assert venv["uv"], "only a locked venv is filled"
-    return venv["uv"]
-
-
-def _offers(generation: Generation, wanted: WantedVenv) -> Dict[str, _Donor]:
-    """What a generation has of the wanted wheels, by the wheel's hash."""
-    record, recorded = generation.record(), generation.inventory()
-    if not record or not recorded:
-        return {}
-    uv = _uv(wanted)["sha256"]
-    paths = {uv: [".uv"]} if _uv(record)["sha256"] == uv else {}
-    held = {wheel["sha256"] for wheel in record["wheels"] if record["python"] == wanted["python"]}
-    for wheel in wanted["wheels"]:
-        package = recorded["packages"].get(wheel["name"])
-        tool = paths.pop(wheel["sha256"], [])  # a venv may hold uv as a package too
-        whole = bool(tool) or wheel["sha256"] != uv
-        if whole and wheel["sha256"] in held and package and package["shared"]:
-            paths[wheel["sha256"]] = package["files"] + tool
-    return {
-        sha256: _Donor(generation.root, {path: recorded["files"][path] for path in own})
-        for sha256, own in paths.items()
-    }
-
-
-def _is_whole(offer: _Donor, touches: Touches, deep: bool) -> bool:
-    for name, entry in offer.files.items():
-        path = f"{offer.root}/{name}"
-        try:
-            status = os.lstat(path)
-        except OSError:
-            return False
-        if not inventory.is_intact(path, entry, deep or not touches.are_ours(status), status):
-            return False
-    return True
-
-
-def _donors(ctx: Context, wanted: WantedVenv, claimed: Set[str], deep: bool) -> Dict[str, _Donor]:
-    """Whole copies of the `claimed` wheels' files in other generations."""
-    donors: Dict[str, _Donor] = {}
-    touches = Touches(ctx)
-    for generation in complete_generations(ctx):
-        if claimed <= donors.keys():
-            break
-        for sha256, offer in _offers(generation, wanted).items():
-            if sha256 not in donors and _is_whole(offer, touches, deep):
-                donors[sha256] = offer
-    return donors
-
-
-def unheld_wheels(ctx: Context, wanted: WantedVenv) -> List[Pinned]:
-    """The wheels that no generation claims to hold."""
-    records = filter(None, (generation.record() for generation in complete_generations(ctx)))
-    have = {wheel["sha256"] for record in records for wheel in [_uv(record), *record["wheels"]]}
-    return [wheel for wheel in [_uv(wanted), *wanted["wheels"]] if wheel["sha256"] not in have]
 
 
 def _room(ctx: Context, wheels: Sequence[Pinned]) -> int:
@@ -111,30 +50,30 @@ def fill(
     unheld = unheld_wheels(ctx, wanted)
     disk.require_room(ctx.state_dir, _room(ctx, unheld), wanted["path"])
     inbox.require_arrived(ctx, [*unheld, *packs])
-    wheels = [_uv(wanted), *wanted["wheels"]]
+    wheels = [uv_of(wanted), *wanted["wheels"]]
     claimed = {wheel["sha256"] for wheel in wheels if wheel not in unheld}
-    donors = _donors(ctx, wanted, claimed, deep)
-    lacking = [wheel for wheel in wheels if wheel["sha256"] not in donors]
+    held = donors.find(ctx, wanted, claimed, deep)
+    lacking = [wheel for wheel in wheels if wheel["sha256"] not in held]
     disk.require_room(ctx.state_dir, _room(ctx, lacking), wanted["path"])
     paths = inbox.require(ctx, [*lacking, *packs])
-    scratch = os.path.join(ctx.state_dir, "tmp")
+    root, scratch = generation.root, os.path.join(ctx.state_dir, "tmp")
     shutil.rmtree(scratch, ignore_errors=True)
     disk.state_folder(ctx, "tmp")
     try:
         with Touches(ctx).noting():
-            _install(ctx, generation, wanted, paths, donors, scratch)
+            apart = _install(ctx, generation, wanted, paths, held, scratch)
             ctx.say(f"compiling {wanted['path']}")
-            new = [path for path, _ in inventory.walk(generation.root, "lib")]
             given = [paths[pack["sha256"]] for pack in packs]
-            bytecode.compile_sources(ctx, generation.root, new, given, scratch)
-            linked = _link(generation.root, _winners_first(donors, wheels))
-            from_system.expose(generation.root, wanted)
-            pin.write(generation.root)
+            bytecode.compile_sources(ctx, root, given, scratch)
+            from_system.expose(root, wanted)
+            pin.write(root)
+            own = dict(inventory.walk(root))
+            linked = donors.link(root, _winners_first(held, wheels))
             shutil.rmtree(scratch)  # it holds links to these files
-        files = inventory.take(generation.root, linked)
-        disk.sync_folder(generation.root, whole_filesystem=True)
-        disk.save(generation.root + ".files.json", files)
-        disk.save(generation.root + ".json", wanted)
+        files = inventory.take(root, own, linked, apart)
+        disk.sync_folder(root, whole_filesystem=True)
+        disk.save(root + ".files.json", files)
+        disk.save(root + ".json", wanted)
     except BaseException:
         generation.remove()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -147,17 +86,18 @@ def _install(
     generation: Generation,
     wanted: WantedVenv,
     paths: Dict[str, str],
-    donors: Dict[str, _Donor],
+    held: Dict[str, Donor],
     scratch: str,
-) -> None:
-    uv, uv_hash = os.path.join(scratch, "uv"), _uv(wanted)["sha256"]
-    if uv_hash in donors:
-        os.link(os.path.join(donors[uv_hash].root, ".uv"), uv)
+) -> List[inventory.Package]:
+    """Returns the held packages that share no path with another."""
+    root, uv, uv_hash = generation.root, os.path.join(scratch, "uv"), uv_of(wanted)["sha256"]
+    if uv_hash in held:
+        os.link(os.path.join(held[uv_hash].root, ".uv"), uv)
     else:
         unpack_uv(paths[uv_hash], uv)
     # On the venv's own file system, so that uv links its unpacked files and copies nothing.
     env = {**UV_ENV, "TMPDIR": scratch}
-    creating.create(ctx, generation.root, wanted, uv, env)
+    creating.create(ctx, root, wanted, uv, env)
     wheels = [paths[w["sha256"]] for w in wanted["wheels"] if w["sha256"] in paths]
 
     def install(*arguments: str) -> None:
@@ -167,28 +107,17 @@ def _install(
     if wheels:
         ctx.say(f"installing {len(wheels)} of {len(wanted['wheels'])} wheels in {wanted['path']}")
         install(*wheels)
-        roots = {sha256: donor.root for sha256, donor in donors.items()}
-        contested.settle(
-            generation.root, wanted["wheels"], roots, lambda one: install("--reinstall", paths[one])
-        )
-    if uv_hash not in donors:
+    apart = contested.undisputed(held, inventory.paths_in(root))
+    others = [wheel for wheel in wanted["wheels"] if wheel["sha256"] not in apart]
+    if wheels:
+        contested.settle(root, others, held, lambda one: install("--reinstall", paths[one]))
+    if uv_hash not in held:
         os.link(uv, generation.uv)
     with suppress(FileNotFoundError):
-        os.unlink(os.path.join(generation.root, ".lock"))  # uv leaves it writable by all
+        os.unlink(os.path.join(root, ".lock"))  # uv leaves it writable by all
+    return list(filter(None, (held[sha256].package for sha256 in apart)))
 
 
-def _winners_first(donors: Dict[str, _Donor], wheels: Sequence[Pinned]) -> List[_Donor]:
+def _winners_first(held: Dict[str, Donor], wheels: Sequence[Pinned]) -> List[Donor]:
     hashes = [wheel["sha256"] for wheel in reversed(contested.ranked(wheels))]
-    return [donors[sha256] for sha256 in sorted(donors, key=hashes.index)]
-
-
-def _link(root: str, donors: List[_Donor]) -> Dict[str, inventory.Entry]:
-    linked = {}
-    for donor in donors:
-        for folder in {path.rpartition("/")[0] for path in donor.files}:
-            os.makedirs(f"{root}/{folder}", exist_ok=True)
-        for path, entry in donor.files.items():
-            with suppress(FileExistsError):
-                os.link(f"{donor.root}/{path}", f"{root}/{path}", follow_symlinks=False)
-                linked[path] = entry
-    return linked
+    return [held[sha256] for sha256 in sorted(held, key=hashes.index)]

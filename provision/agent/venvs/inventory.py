@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterable, Iterator, List, Optional, Tuple
 
 from provision.agent.protocol.typed import TypedDict
 from provision.agent.runtime import disk
@@ -74,6 +74,19 @@ def walk(
             os.close(descriptor)
 
 
+def paths_in(root: str, below: str = "") -> List[str]:
+    """The same paths, for less: nothing is looked at but the folders."""
+    found, folders = [], [below + "/" if below else ""]
+    for folder in folders:
+        with os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{entry.name}/")
+                else:
+                    found.append(folder + entry.name)
+    return found
+
+
 def distributions(root: str) -> Dict[str, Tuple[str, str]]:
     """What is installed now: name and version, by the path of the metadata."""
     found = {}
@@ -100,25 +113,31 @@ def is_intact(path: str, entry: Entry, deep: bool, status: Optional[os.stat_resu
         return False
 
 
-def take(root: str, hashed: Dict[str, Entry]) -> Inventory:
-    """`hashed` holds the files that were just verified and linked in."""
-    files = {}
-    for path, status in walk(root):
-        known = hashed.get(path)
-        content = known[3] if known else _content(os.path.join(root, path), status)
+def take(
+    root: str, own: Dict[str, os.stat_result], linked: Dict[str, Entry], apart: Iterable[Package]
+) -> Inventory:
+    """`linked` were just verified. `apart` are the linked packages that share no path."""
+    files = dict(linked)
+    for path, status in own.items():
+        content = _content(f"{root}/{path}", status)
         files[path] = status.st_size, status.st_mtime_ns, status.st_mode, content
+    known = {package["info"]: package for package in apart}
+    taken = {path for package in known.values() for path in package["files"]}
     caches = defaultdict(list)
-    for path in filter(is_cache, files):
+    for path in filter(is_cache, files.keys() - taken):
         folder, _, name = path.partition("/__pycache__/")
         caches[f"{folder}/{name.partition('.')[0]}.py"].append(path)
     packages: Dict[str, Package] = {}
     claims: Dict[str, Tuple[str, str]] = {}
     for info, (name, version) in distributions(root).items():
+        if info in known:
+            packages[name] = known[info]
+            continue
         package: Package = {"version": version, "info": info, "files": [], "shared": True}
         packages[name] = package
         for path, claimed in recorded(root, info):
             if path in files:
-                package["files"] += [path, *caches.get(path, ())]
+                package["files"] += [path, *sorted(caches.get(path, ()))]
                 other, other_claim = claims.setdefault(path, (name, claimed))
                 if other_claim != claimed:
                     # Two wheels wrote this path, so what lies there may be the other's.
@@ -130,6 +149,7 @@ def take(root: str, hashed: Dict[str, Entry]) -> Inventory:
 def recorded(root: str, info: str) -> Iterator[Tuple[str, str]]:
     """The paths in a RECORD, each with the hash that it claims."""
     text = disk.read_text(os.path.join(root, info, "RECORD")) or ""
+    site = os.path.dirname(info) + "/"
     for row in csv.reader(text.splitlines()):
         if len(row) >= 2:
-            yield os.path.normpath(os.path.join(os.path.dirname(info), row[0])), row[1]
+            yield os.path.normpath(row[0] if row[0].startswith("/") else site + row[0]), row[1]

@@ -8,7 +8,7 @@ from provision.agent.protocol.transfer import Blob
 from provision.agent.protocol.venvs import WantedVenv
 from provision.agent.runtime import disk
 from provision.agent.runtime.base import Context
-from provision.agent.venvs import comparing, dependencies, filling, from_system
+from provision.agent.venvs import comparing, dependencies, donors, filling, from_system
 from provision.agent.venvs.generations import Generation, Venv
 
 
@@ -40,7 +40,7 @@ def stage(
 
 
 def unheld(ctx: Context, wanted: WantedVenv) -> List[str]:
-    return [wheel["sha256"] for wheel in filling.unheld_wheels(ctx, wanted)]
+    return [wheel["sha256"] for wheel in donors.unheld_wheels(ctx, wanted)]
 
 
 def check(ctx: Context, wanted: WantedVenv, number: Optional[int] = None) -> List[Result]:
