@@ -18,6 +18,7 @@ from provision.agent.protocol.system import Packages
 from provision.agent.protocol.timer import Timers
 from provision.agent.protocol.transfer import Inbox, Mirror
 from provision.agent.protocol.venvs import Venvs
+from provision.agent.protocol.wire import Hello
 from provision.agent.runtime import session
 
 
@@ -145,5 +146,5 @@ def handler(call: str) -> Callable[..., Any]:
     return found
 
 
-def serve() -> None:
-    session.serve(handler)
+def serve(hello: Hello) -> None:
+    session.serve(hello, handler)

@@ -55,7 +55,12 @@ def open_link(host: Host, command: str, timeout: float) -> Link:
         channel = transport.open_session()
         channel.set_combine_stderr(True)
         channel.exec_command(command)
-    return Link(channel.sendall, lambda: channel.recv(_READ), channel.close)
+
+    def send(data: bytes) -> None:
+        # paramiko cuts each packet off the rest, which of bytes would be a copy.
+        channel.sendall(memoryview(data))
+
+    return Link(send, lambda: channel.recv(_READ), channel.close)
 
 
 def _local(command: str) -> Link:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gevent import get_hub
 from gevent.lock import Semaphore
 from gevent.socket import wait_read
 from paramiko import AuthenticationException, PKey, Transport
@@ -47,6 +48,8 @@ def refusal(host: Host) -> Failure | None:
 def _connect(connector: SSHConnector) -> None:
     """pyinfra heeds only a ConnectError, so ours has the Failure or the link's error as cause."""
     data, tries = connector.data, 0
+    # gevent would do so only after the first posix_spawn, and miss a child that has ended by then.
+    get_hub().loop.install_sigchld()
     while True:
         try:
             connector.client = _Login(connector.host, data).open()

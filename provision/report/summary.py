@@ -31,18 +31,35 @@ _FACT_COLUMNS = {
 }
 
 
+class _Headings:
+    """The names of the devices that the next lines are about, unless they stand above already."""
+
+    def __init__(self, out: Console) -> None:
+        self._out = out
+        self._last: tuple[list[str], str] | None = None
+
+    def put(self, names: Sequence[str], whole: bool = False) -> None:
+        text = ", ".join(names) if whole or DETAIL.verbose else some(names)
+        if (list(names), text) != self._last:
+            self._out.print(Text(printable(text), "bold"))
+        self._last = list(names), text
+
+
 def print_report(out: Console, report: Report) -> None:
+    headings = _Headings(out)
     for names, changes in _shared(report.devices, lambda device: device.changes):
-        _print_heading(out, names)
+        headings.put(names)
         for change in changes:
             out.print(f"  {'would' if report.dry else '*'} {hanging(change, '  ')}")
     for names, diffs in _shared(report.devices, lambda device: device.diffs or ()):
-        _print_heading(out, names)
+        headings.put(names)
         for diff in diffs:
             _print_diff(out, diff)
     for device in report.devices if DETAIL.verbose else ():
+        if device.checks:
+            headings.put([device.name])
         _print_checks(out, device)
-    print_shared_findings(out, report)
+    _print_findings(out, report, headings)
     rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for device in report.devices:
         apart = device.name if DETAIL.verbose else ""
@@ -73,10 +90,14 @@ def print_facts(out: Console, report: Report) -> None:
 
 
 def print_shared_findings(out: Console, report: Report) -> None:
+    _print_findings(out, report, _Headings(out))
+
+
+def _print_findings(out: Console, report: Report, headings: _Headings) -> None:
     """Errors come last, where the eye is."""
     groups = _shared(report.devices, lambda device: filter(_is_shown, device.findings))
     for names, findings in sorted(groups, key=lambda group: any(f.is_error for f in group[1])):
-        _print_heading(out, names, whole=any(finding.is_error for finding in findings))
+        headings.put(names, whole=any(finding.is_error for finding in findings))
         print_findings(out, findings, "  ")
     print_findings(out, filter(_is_shown, report.findings))
 
@@ -100,19 +121,12 @@ def _shared(
     return list(groups.items())
 
 
-def _print_heading(out: Console, names: Sequence[str], whole: bool = False) -> None:
-    text = ", ".join(names) if whole or DETAIL.verbose else some(names)
-    out.print(Text(printable(text), "bold"))
-
-
 def _print_diff(out: Console, diff: Diff) -> None:
     for line in printable(diff.text or f"{diff.path} {diff.note}").rstrip("\n").split("\n"):
         out.print(Text(f"    {line}", _DIFF_COLOURS.get(line[:1], "")))
 
 
 def _print_checks(out: Console, device: DeviceResult) -> None:
-    if device.checks:
-        _print_heading(out, [device.name])
     for check in device.checks:
         where = f" in {check.venv}" if check.venv else ""
         detail = f": {check.detail}" if check.detail else ""

@@ -11,9 +11,10 @@ from itertools import chain, takewhile
 from provision.agent.protocol import wire
 from provision.findings import Failure, Finding
 from provision.transport.link import LINK_ERRORS, Link
-from provision.transport.payload import PASSWORD_PROMPT, zipapp
+from provision.transport.payload import PASSWORD_PROMPT, digest, zipapp
 
 _MAX_LINE = 64 << 20
+_BEFORE_THE_AGENT = (PASSWORD_PROMPT, wire.READY, wire.WANTED)
 _GIVE_PASSWORD = "Pass --ask-sudo-password, or set PROVISION_SUDO_PASSWORD."
 
 
@@ -33,7 +34,7 @@ class Conversation:
         self._closed = threading.Event()
         self._noise: deque[str] = deque(maxlen=5)
         self._silent_beats = 0
-        self._started = self.answered = False
+        self.answered = False
         for job in (self._listen, self._speak, self._beat):
             threading.Thread(target=job, daemon=True).start()
 
@@ -48,9 +49,11 @@ class Conversation:
                 raise Failure(Finding("sudo-password", f"{problem}.", _GIVE_PASSWORD))
             prompted = True
             self._outbox.put([secret.encode() + b"\n"])
-        self._outbox.put([wire.greeting(zipapp(), "handlers.serve") + _line(hello)])
-        self._started = True
-        if not isinstance(reply := self._next(), dict):
+        self._outbox.put([wire.greeting(digest(), "handlers.serve", hello)])
+        if (reply := self._next()) == wire.WANTED:
+            self._outbox.put([wire.framed(zipapp())])
+            reply = self._next()
+        if not isinstance(reply, dict):
             raise self._did_not_start(reply)
         self.answered = True
 
@@ -100,7 +103,7 @@ class Conversation:
 
     def _take(self, line: bytes) -> None:
         # A login script's last words may have no line end.
-        if (marked := wire.MARK + line.partition(wire.MARK)[2]) in (wire.READY, PASSWORD_PROMPT):
+        if (marked := wire.MARK + line.partition(wire.MARK)[2]) in _BEFORE_THE_AGENT:
             self._inbox.put(marked)
             return
         try:
@@ -126,10 +129,10 @@ class Conversation:
             if self._closed.wait(wire.HEARTBEAT):
                 return
             self._silent_beats += 1
-            if self._started and self._outbox.empty():
+            if self.answered and self._outbox.empty():
                 self._outbox.put([b"{}\n"])
         self._inbox.put(LinkLost(f"no answer for {self._timeout:.0f} s"))
 
 
-def _line(message: wire.Hello | wire.Request) -> bytes:
+def _line(message: wire.Request) -> bytes:
     return json.dumps(message).encode() + b"\n"

@@ -1,6 +1,8 @@
 """The agent as one zipapp, and the command that starts it."""
 
+import hashlib
 import io
+import os
 import shlex
 import zipfile
 from collections.abc import Callable
@@ -34,15 +36,30 @@ _START = {
 
 
 @cache
-def zipapp() -> bytes:
-    folder = Path(agent.__file__).parent
+def _members() -> dict[str, bytes]:
+    top = os.path.dirname(agent.__file__)
     members = {"provision/__init__.py": b""}
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and "__pycache__" not in path.parts:
-            members[f"provision/agent/{path.relative_to(folder)}"] = path.read_bytes()
+    for folder, inner, names in os.walk(top):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        for name in sorted(names):
+            members[f"provision/agent{folder[len(top) :]}/{name}"] = Path(folder, name).read_bytes()
+    return members
+
+
+@cache
+def digest() -> str:
+    """By this, a device tells whether it has the zip already."""
+    hasher = hashlib.sha256()
+    for name, data in _members().items():
+        hasher.update(f"{name} {len(data)} ".encode() + data)
+    return hasher.hexdigest()
+
+
+@cache
+def zipapp() -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as opened:
-        for name, data in members.items():
+        for name, data in _members().items():
             # With no date, equal code gives equal bytes.
             opened.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
     return archive.getvalue()

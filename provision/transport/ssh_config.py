@@ -5,9 +5,10 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import socket
-import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -211,26 +212,39 @@ def helper_environment() -> dict[str, str]:
 def _ask(destination: Destination, config: list[str]) -> SshConfig:
     # No ControlPath is used here, so that option serves to learn what %C stands for.
     command = ["ssh", "-G", "-T", "-oControlPath=%C", *config, *destination.arguments()]
-    try:
-        done = subprocess.run(
-            [*command, "--", destination.host],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=helper_environment(),
-            timeout=_ASK_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
+    status, said, complaint = _run([*command, "--", destination.host])
+    if status == -signal.SIGKILL:
         message = f"`ssh -G {destination.host}` gave no answer in {_ASK_SECONDS} s."
-        raise BadConfig(message, "Look at Match exec and CanonicalizeHostname.") from None
-    if done.returncode:
-        reason = " ".join(os.fsdecode(done.stderr).split())
+        raise BadConfig(message, "Look at Match exec and CanonicalizeHostname.")
+    if status:
+        reason = " ".join(complaint.split())
         message = f"ssh refuses its settings for {destination.host}: {reason}"
         raise BadConfig(message, "Correct your ssh config, or the host's ssh_ data.")
     values: dict[str, list[str]] = {}
-    for line in os.fsdecode(done.stdout).split("\n"):
+    for line in said.split("\n"):
         option, _, value = line.partition(" ")
         values.setdefault(option.lower(), []).append(value)
     return SshConfig(destination, values)
+
+
+def _run(command: list[str]) -> tuple[int, str, str]:
+    """Not by subprocess: under gevent that forks the whole controller, for each device."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        streams = [
+            (os.POSIX_SPAWN_DUP2, out.fileno(), 1),
+            (os.POSIX_SPAWN_DUP2, err.fileno(), 2),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        ]
+        child = os.posix_spawnp(command[0], command, helper_environment(), file_actions=streams)
+        limit = threading.Timer(_ASK_SECONDS, os.kill, (child, signal.SIGKILL))
+        limit.start()
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        finally:
+            limit.cancel()
+        out.seek(0)
+        err.seek(0)
+        return status, os.fsdecode(out.read()), os.fsdecode(err.read())
 
 
 def _without_ssh(destination: Destination) -> SshConfig:

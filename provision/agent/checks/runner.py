@@ -60,7 +60,7 @@ class ProbeStep(TypedDict):
     args: Sequence[object]
     # The steps without which this one has no meaning.
     after: List[str]
-    # An import, which runs in the probe's own process.
+    # It runs in the probe's own process, as an import does.
     shared: NotRequired[bool]
     gpu: NotRequired[bool]
     # It applies only with all of these modules, and with none of those.

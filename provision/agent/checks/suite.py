@@ -75,7 +75,8 @@ def _alone(runner: Runner, step: ProbeStep) -> Result:
 
 def _numpy_steps() -> List[ProbeStep]:
     first, second = import_step("numpy"), named_step("numpy-matmul", "numpy.matmul")
-    second["after"] = [first["name"]]
+    # It changes nothing for later steps, and a fork would cost more than it does.
+    second["after"], second["shared"] = [first["name"]], True
     return [{**one, "gpu": False, "given": ["numpy"]} for one in (first, second)]
 
 

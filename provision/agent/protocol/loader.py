@@ -8,36 +8,23 @@ import importlib.machinery
 import io
 import marshal
 import sys
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, Optional
 
 PACKAGE = "provision.agent"
-# A deploy leaves the agent's bytecode here, in memory and root's alone to write: compiling it
-# afresh would be a good part of a run that changes nothing.
+# A deploy leaves the agent and its bytecode here, in memory and root's alone to write: sending and
+# compiling it afresh would be a good part of a run that changes nothing.
 CACHE = "/run/provision/agent"
 
 
 class MemoryImporter:
-    def __init__(self, archive: bytes) -> None:
-        self.archive = archive
-        self.files, self.code = self._cached() or (self._unzipped(), {})
+    def __init__(
+        self, digest: str, archive: bytes, files: Dict[str, bytes], code: Dict[str, bytes]
+    ) -> None:
+        self.digest, self.archive, self.files, self.code = digest, archive, files, code
         self.has_news = False
 
-    def _cached(self) -> Optional[Tuple[Dict[str, bytes], Dict[str, bytes]]]:
-        try:
-            with open(CACHE, "rb") as file:
-                version, archive, files, code = marshal.loads(file.read())
-        except (OSError, EOFError, ValueError, TypeError):
-            return None
-        return (files, code) if (version, archive) == (sys.version, self.archive) else None
-
-    def _unzipped(self) -> Dict[str, bytes]:
-        import zipfile
-
-        with zipfile.ZipFile(io.BytesIO(self.archive)) as opened:
-            return {name: opened.read(name) for name in opened.namelist()}
-
     def cache(self) -> bytes:
-        return marshal.dumps((sys.version, self.archive, self.files, self.code))
+        return marshal.dumps((sys.version, self.digest, self.archive, self.files, self.code))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[Any]:
         stem = name.replace(".", "/")
@@ -65,8 +52,28 @@ class MemoryImporter:
         return self.files[path]
 
 
-def start(entry: str, size: int) -> None:
-    """Read the zip from standard input, and call `module.function` in it."""
-    sys.meta_path.insert(0, MemoryImporter(sys.stdin.buffer.read(size)))
+def _cached(digest: str) -> Optional[MemoryImporter]:
+    try:
+        with open(CACHE, "rb") as file:
+            version, kept, archive, files, code = marshal.loads(file.read())
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+    is_same = (version, kept) == (sys.version, digest)
+    return MemoryImporter(digest, archive, files, code) if is_same else None
+
+
+def _received(digest: str, ask: str) -> MemoryImporter:
+    import zipfile
+
+    print(ask, flush=True)
+    archive = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
+    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+        files = {name: opened.read(name) for name in opened.namelist()}
+    return MemoryImporter(digest, archive, files, {})
+
+
+def start(digest: str, ask: str, entry: str, argument: Any) -> None:
+    """Call `module.function` in the agent. If the device lacks that one, `ask` for its zip."""
+    sys.meta_path.insert(0, _cached(digest) or _received(digest, ask))
     module, _, function = entry.rpartition(".")
-    getattr(importlib.import_module(PACKAGE + "." + module), function)()
+    getattr(importlib.import_module(PACKAGE + "." + module), function)(argument)

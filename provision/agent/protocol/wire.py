@@ -1,6 +1,5 @@
 """How the agent is started, and how calls and their replies are framed."""
 
-import pkgutil
 from typing import Any, Dict, List, Optional
 
 from provision.agent.protocol.errors import Fault
@@ -10,6 +9,8 @@ from provision.agent.protocol.typed import TypedDict
 # Starts each line from the agent, since a login script may print anything before it.
 MARK = b"provision>"
 READY = MARK + b"ready"
+# The device does not have the agent that the greeting names.
+WANTED = MARK + b"wanted"
 # Run with `python3 -c`: says that it is there, and runs the first line that it is sent.
 STAGE_ONE = (
     f"import sys;print('{READY.decode()}',flush=True);exec(eval(sys.stdin.buffer.readline()))"
@@ -46,7 +47,15 @@ class Reply(TypedDict, total=False):
     say: str
 
 
-def greeting(archive: bytes, entry: str) -> bytes:
+def greeting(digest: str, entry: str, argument: object) -> bytes:
     """What to send to STAGE_ONE so that it loads the agent and calls `module.function`."""
+    import pkgutil  # late: the agent seldom starts another
+
     loader = (pkgutil.get_data(__package__, "loader.py") or b"").decode("utf-8")
-    return ascii(f"{loader}\nstart({entry!r}, {len(archive)})").encode() + b"\n" + archive
+    arguments = digest, WANTED.decode(), entry, argument
+    return ascii(f"{loader}\nstart{arguments!a}").encode() + b"\n"
+
+
+def framed(archive: bytes) -> bytes:
+    """The answer to WANTED."""
+    return b"%d\n" % len(archive) + archive

@@ -113,11 +113,11 @@ class _Session:
                 time.sleep(wire.HEARTBEAT)  # the watcher is about to end the process
 
 
-def serve(handler: Handlers) -> None:
+def serve(hello: Hello, handler: Handlers) -> None:
     gc.set_threshold(100000)  # inventories are many small lists, and no garbage
     os.umask(0o022)
     os.chdir("/")
-    session = _Session(json.loads(sys.stdin.buffer.readline().decode("utf-8")), handler)
+    session = _Session(hello, handler)
     for number in (signal.SIGHUP, claim.STEP_ASIDE):
         signal.signal(number, lambda *_: session.gone.set())
     for job in (session.listen, session.speak, session.watch):

@@ -156,9 +156,10 @@ def _info(package: str, kind: str) -> str:
     """Read directly: dpkg-query would load the whole database for each."""
     stem = f"/var/lib/dpkg/info/{package}"
     text = disk.read_text(f"{stem}.{kind}")
-    if text is None:
+    # Listing the folder takes long, and is needed only for a name with an architecture.
+    if text is None and not os.path.exists(stem + ".list"):
         text = "".join(disk.read_text(path) or "" for path in glob.glob(f"{stem}:*.{kind}"))
-    return text
+    return text or ""
 
 
 def files_of(package: str) -> List[str]:

@@ -1,7 +1,7 @@
 """Run the requested steps, and report each one's start and verdict on a marked line.
 
-Imports share this process. Every other step but the last runs in a fork of it, so that a check
-has a process of its own and yet pays for no second import.
+Imports and NumPy's check share this process. Every other step but the last runs in a fork of it, so
+that a check has a process of its own and yet pays for no second import.
 """
 
 import contextlib

@@ -6,7 +6,8 @@ from .common import LEFT, RIGHT, expect, product
 
 
 def matmul() -> str:
+    known = product()
     for dtype in ("float32", "float64"):
         got = numpy.array(LEFT, dtype) @ numpy.array(RIGHT, dtype)
-        expect("NumPy's matmul in " + dtype, got.tolist(), product())
+        expect("NumPy's matmul in " + dtype, got.tolist(), known)
     return "fp32 and fp64"

@@ -5,7 +5,6 @@ import ctypes
 import glob
 import importlib
 import os
-import pkgutil
 import re
 import sys
 from typing import Any, Dict, List
@@ -37,6 +36,8 @@ def _shadowed() -> List[Dict[str, str]]:
     own = [folder for folder in sys.path if folder.startswith(sys.prefix + os.sep)]
     if not extra:
         return []
+    import pkgutil  # late: few users have any
+
     inside = {module.name for module in pkgutil.iter_modules(own)}
     outside = pkgutil.iter_modules([folder for folder in extra if folder not in own])
     names = sorted(inside.intersection(module.name for module in outside))

@@ -13,7 +13,7 @@ from provision.report.tally import Tally
 from provision.store import Store
 from provision.transport.client import Agent
 from provision.transport.link import Link
-from provision.transport.payload import Login, zipapp
+from provision.transport.payload import Login
 
 # It needs no root: its /run is the folder that it starts in. A stand-in answers Timers.remove.
 AGENT = """
@@ -34,8 +34,8 @@ def remove(ctx):
 
 print(wire.READY.decode(), flush=True)
 sys.stdin.buffer.readline()
-sys.stdin.buffer.read(int(sys.argv[2]))
-session.serve(lambda call: remove if call == "Timers.remove" else handlers.handler(call))
+hello = {"timeout": 60, "state_dir": home + "/state", "python": None}
+session.serve(hello, lambda call: remove if call == "Timers.remove" else handlers.handler(call))
 """
 
 
@@ -51,7 +51,7 @@ class Lossy:
     drop = connect
 
     def open(self, command, timeout):
-        words = [sys.executable, "-c", AGENT, "0", str(len(zipapp()))]
+        words = [sys.executable, "-c", AGENT, "0"]
         pipe = subprocess.PIPE
         child = subprocess.Popen(words, stdin=pipe, stdout=pipe, cwd=self.folder, bufsize=0)
         self.children.append(child)
