@@ -3,12 +3,14 @@
 import io
 import re
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from provision.diagnosis.catalogue import UNKNOWN, Cause, Level, catalogue
-from provision.diagnosis.scan import Evidence, Hit, scan
 from provision.findings import Finding
 from provision.platforms import DeviceClass
+
+if TYPE_CHECKING:
+    from provision.diagnosis.scan import Evidence, Hit
 
 # Errors of a program's own code or input, to which no warning about the environment leads.
 _OWN_ERROR = re.compile(
@@ -21,7 +23,7 @@ _OWN_ERROR = re.compile(
 class _Seen:
     cause: Cause
     level: Level
-    hit: Hit
+    hit: "Hit"
 
 
 def explain(stream: IO[bytes], device: DeviceClass | None = None) -> list[Finding]:
@@ -50,11 +52,13 @@ def finding_for(
     return Finding(cause, message, known.advice([message], device, **details))
 
 
-def _read(stream: IO[bytes]) -> Evidence:
+def _read(stream: IO[bytes]) -> "Evidence":
+    from provision.diagnosis.scan import scan  # late: slow to load, and most runs read no log
+
     return scan(stream, [sign for cause in catalogue().values() for sign in cause.signs])
 
 
-def _roots(evidence: Evidence, failed: bool) -> list[_Seen]:
+def _roots(evidence: "Evidence", failed: bool) -> list[_Seen]:
     seen = [found for cause in catalogue().values() if (found := _best(cause, evidence))]
     if any(map(_stopped_by_itself, seen)):
         seen = [_outlived(found) for found in seen]
@@ -90,7 +94,7 @@ def _passed(seen: _Seen) -> _Seen:
     return replace(seen, level=Level.WARNING) if seen.level == Level.DEGRADED else seen
 
 
-def _best(cause: Cause, evidence: Evidence) -> _Seen | None:
+def _best(cause: Cause, evidence: "Evidence") -> _Seen | None:
     signs = [sign for sign in cause.signs if sign in evidence.hits]
     if not signs:
         return None

@@ -1,7 +1,6 @@
 """Pin the sources of `[[debs]]`, and refuse one that is not for this device."""
 
 from provision.findings import Failure, Finding
-from provision.lock.deb_control import read_control
 from provision.lock.fetching import missing_source
 from provision.lock.file import DebLock, same_elsewhere
 from provision.lock.locker import Locker, NotLocked
@@ -51,6 +50,8 @@ def ensure_deb(locker: Locker, deb: Deb, entry: DebLock, progress: Progress | No
 
 
 def _described(artifact: Artifact, store: Store, source: str, shown: str) -> DebLock:
+    from provision.lock.deb_control import read_control  # late: most runs pin nothing
+
     control = read_control(store.path(artifact.sha256), shown)
     # apt takes a file for a package only if its name ends in .deb.
     stem = artifact.filename.lstrip(".").removesuffix(".deb") or control["name"]

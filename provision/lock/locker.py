@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from provision.findings import Failure, Finding
-from provision.lock import file, neighbours, uv
+from provision.lock import file, uv
 from provision.lock.currency import Currency
 from provision.lock.device_uv import pin_uv
 from provision.lock.fetching import Fetcher
@@ -24,7 +24,6 @@ from provision.lock.file import (
     VenvLock,
 )
 from provision.lock.offers import Offer, gather, local_files, offered_hashes
-from provision.lock.vetting import objections
 from provision.platforms import DeviceClass
 from provision.project.venvs import Venv
 from provision.secrets import without_credentials
@@ -336,6 +335,7 @@ class Locker:
         self, venv: Venv, device: DeviceClass, entry: VenvLock, progress: Progress | None = None
     ) -> list[Finding]:
         """Have every wheel of the entry whole in the store, and judge them. Returns warnings."""
+        from provision.lock import neighbours, vetting  # late: most runs send no wheel
 
         def work() -> list[Finding]:
             currency = self.currency(venv, device, entry, progress)
@@ -345,7 +345,7 @@ class Locker:
                 raise NotLocked(f"{venv.path} on {device.id}", fault)
             used = self._used.get("builds", {}).values()
             builds = [*self.lock.builds, *(e for e in used if isinstance(e, BuildLock))]
-            judged = objections(entry.wheels, venv, device, currency.fetcher, builds=builds)
+            judged = vetting.objections(entry.wheels, venv, device, currency.fetcher, builds=builds)
             found = [objection.finding for objection in judged]
             found += neighbours.findings(entry.wheels, venv, device, currency.fetcher)
             if any(finding.is_error for finding in found):
