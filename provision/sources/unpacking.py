@@ -44,10 +44,14 @@ class BoundedTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
 
 
-def _members(path: Path) -> Iterator[_Member]:
+def _members(path: Path, shown: str) -> Iterator[_Member]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             for item in zipped.infolist():
+                # zipfile would inflate these without limit, whatever size they state.
+                if item.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+                    message = f"{shown} is a zip file packed with bzip2 or LZMA."
+                    raise bad_source(message, "Pack it as a plain zip file, or as a tar.gz.")
                 mode = item.external_attr >> 16
                 if item.is_dir():
                     yield _Member(item.filename)
@@ -91,7 +95,7 @@ def unpack(path: Path, shown: str, into: Path) -> Path:
 
 def _unpack(path: Path, shown: str, into: Path) -> None:
     size, most = 0, max(_RATIO_FROM, MAX_RATIO * path.stat().st_size)
-    for count, member in enumerate(_members(path)):
+    for count, member in enumerate(_members(path, shown)):
         size += member.size
         if size + count * _BLOCK > most:
             message = f"{shown} unpacks to over {MAX_RATIO} times its size."

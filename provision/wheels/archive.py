@@ -1,6 +1,5 @@
 """Open a wheel, refuse what is not one, and read its dist-info."""
 
-import lzma
 import re
 import struct
 import zipfile
@@ -27,7 +26,7 @@ MAX_RATIO, _RATIO_FROM = 100, 10**9
 _FETCH_AGAIN = "Download, copy or build the wheel again."
 # What zipfile and its decompressors raise on damaged input. RuntimeError means encrypted.
 _DAMAGE: tuple[Any, ...] = (
-    *(zipfile.BadZipFile, zlib.error, zlib_ng.error, lzma.LZMAError, struct.error),
+    *(zipfile.BadZipFile, zlib.error, zlib_ng.error, struct.error),
     *(EOFError, ValueError, OverflowError, RuntimeError, OSError),
 )
 
@@ -80,6 +79,9 @@ def _check_members(entries: list[zipfile.ZipInfo], packed: int) -> None:
     if sum(entry.compress_size for entry in entries) > packed:
         raise ValueError("its files are larger than the archive itself")
     for entry in entries:
+        # zipfile would also inflate these without limit, whatever size they state.
+        if entry.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            raise ValueError("it is packed with bzip2 or LZMA, which uv does not install")
         name = entry.filename.replace("\\", "/")
         if not name or re.match(r"/|[A-Za-z]:/", name) or ".." in name.split("/"):
             raise ValueError(f"its member {entry.filename!r} would land outside the environment")

@@ -79,9 +79,13 @@ def test_one_changed_package_is_all_that_is_sent_and_stored(device, project, app
     assert project.provision("apply").device()["changes"] == [
         f"update {app.path}: extra none -> 1.0"
     ]
-    assert link.sent < 500_000
+    assert link.sent < 100_000, "neither the wheel nor the agent is sent again"
     assert device.sh(f"stat -c %h {app.site(device)}/app/weights.bin").stdout == "2\n"
     assert app.live(device) == "1.0"
+
+    device.sh("truncate -s 1000 /run/provision/agent")
+    assert project.provision("apply").statuses == {device.name: "ok"}
+    assert link.sent > 100_000
 
 
 def test_users_get_bytecode_and_can_activate_but_not_write(device, project, app):

@@ -1,5 +1,6 @@
 """Small input that would grow without end is refused, or read, under a cap on memory and time."""
 
+import bz2
 import gzip
 import json
 import lzma
@@ -26,7 +27,7 @@ from provision.secrets import printable, remember_file
 from provision.sources import metadata
 from provision.sources.unpacking import unpack
 from provision.store import bundle
-from provision.transport import ssh_known_hosts
+from provision.transport import ssh_config, ssh_known_hosts
 from provision.wheels.read import read_wheel
 
 VENV = '[[venvs]]\npath = "/opt/v"\n'
@@ -275,6 +276,28 @@ def test_a_wheel(tmp_path, lying_zip, liar):
     }
     path = lying_zip(tmp_path / "a-1-py3-none-any.whl", info, liar)
     assert "not a usable wheel" in outcome(lambda: read_wheel(path))
+
+
+@pytest.mark.parametrize("name", ["a-1-py3-none-any.whl", "a.zip"])
+def test_a_zip_that_lies_in_bzip2(tmp_path, name):
+    """Its 9 bytes are 1 GiB of zeros, which zipfile would inflate at one go."""
+    packer, path = bz2.BZ2Compressor(), tmp_path / name
+    stream = b"".join(packer.compress(bytes(1 << 24)) for _ in range(64)) + packer.flush()
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("a-1.dist-info/METADATA", stream)
+        (liar,) = archive.infolist()
+        liar.compress_type, liar.file_size = zipfile.ZIP_BZIP2, 9
+    read = read_wheel if name.endswith(".whl") else lambda path: unpack(path, "a", tmp_path)
+    assert "bzip2 or LZMA" in outcome(lambda: read(path))
+
+
+@pytest.mark.parametrize("text", ["Include {0} {0} {0} {0} {0}", "Include /dev/zero"])
+def test_an_ssh_config(tmp_path, text, monkeypatch):
+    monkeypatch.setattr(ssh_config, "_ASK_SECONDS", 2)
+    config = tmp_path / "config"
+    config.write_text(text.format(config))
+    destination = ssh_config.Destination("orin", config_file=str(config))
+    assert "BadConfig" in outcome(lambda: ssh_config.resolve(destination))
 
 
 def test_known_hosts(tmp_path):

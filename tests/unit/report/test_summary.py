@@ -48,3 +48,8 @@ def test_verbose_shows_the_rest(printed, monkeypatch):
     text = printed(FLEET)
     assert text.count("passed import torch") == 94 and IDLE.message in text
     assert len(FLEET.to_json()["devices"][99]["findings"]) == 2
+
+
+def test_a_device_is_named_once_above_its_changes_and_findings(printed):
+    one = DeviceResult("orin-1", "changed", ("update /opt/ml",), findings=(SHARED,))
+    assert printed(Report((one,))).startswith("orin-1\n  * update /opt/ml\n  warning [leftover]")

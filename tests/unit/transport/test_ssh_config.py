@@ -157,3 +157,10 @@ def test_without_ssh_only_a_config_is_refused(tmp_path, monkeypatch):
         "kim",
         True,
     )
+
+
+def test_a_config_that_never_answers_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(ssh_config, "_ASK_SECONDS", 0.1)
+    os.mkfifo(tmp_path / "config")
+    with pytest.raises(BadConfig, match="gave no answer"):
+        resolve(Destination("orin", config_file=str(tmp_path / "config")))

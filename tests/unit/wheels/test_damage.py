@@ -2,6 +2,8 @@
 
 import io
 import random
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.binaries import NUMPY_1, fatbin, library
 from support.wheels import make_wheel
+from uv import find_uv_bin
 
 from provision.findings import BadInput
 from provision.platforms import target
@@ -153,9 +156,19 @@ def test_any_part_of_a_member_can_be_read_again():
         assert member.read(offset, size) == data[offset : offset + size]
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
-def test_the_compression_makes_no_difference(whole, folder, method):
-    assert read_wheel(repacked(whole, folder / whole.name, method=method)) == read_wheel(whole)
+def test_the_compression_makes_no_difference(whole, folder):
+    stored = repacked(whole, folder / whole.name, method=zipfile.ZIP_STORED)
+    assert read_wheel(stored) == read_wheel(whole)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_compression_that_uv_refuses_is_refused_early(whole, folder, method):
+    wheel = repacked(whole, folder / whole.name, method=method)
+    install = [find_uv_bin(), "pip", "install", "--no-cache", "--offline", "--no-deps", "--dry-run"]
+    ran = subprocess.run([*install, "--python", sys.executable, wheel], capture_output=True)
+    assert b"unsupported compression" in ran.stderr
+    with pytest.raises(BadInput, match="bzip2 or LZMA"):
+        read_wheel(wheel)
 
 
 def test_metadata_saved_on_windows_reads_the_same(whole, folder):
