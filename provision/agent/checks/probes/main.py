@@ -23,7 +23,7 @@ _EXIT_SECONDS = 5
 
 def main() -> None:
     request = json.loads(sys.argv.pop())
-    gc.set_threshold(100000)  # imports make little garbage, and many objects to search for it
+    gc.set_threshold(1000000)  # imports make little garbage, and many objects to search for it
     # A private copy, since modules redirect and close the standard streams.
     channel = os.dup(1)
 
