@@ -16,6 +16,7 @@ from provision.fleet.rollout import Member, Pace, Stages, roll_out, standing
 from provision.fleet.soaking import soak
 from provision.fleet.unproven import Unproven
 from provision.report.result import DeviceResult
+from provision.report.text import some
 
 
 def preview(run: Run, diff: bool = False) -> None:
@@ -83,6 +84,8 @@ class _Staged:
 
     def _deploy(self, names: Sequence[str], are_canaries: bool) -> list[DeviceResult]:
         soaks = are_canaries and bool(self._soak)
+        if are_canaries:
+            self._run.display.announce(f"Canaries first: {some(names, 10)}")
         self._unproven.add(names)
         self._run.each(
             lambda remote: list(self._deploys.steps(remote.spec.name, True, soaks)), names

@@ -91,6 +91,10 @@ class Display:
             self._tasks[name], description=text, completed=done, total=total + 1, size=size
         )
 
+    def announce(self, text: str) -> None:
+        """A line that stays."""
+        self._console.print(printable(text))
+
     def end(self, name: str) -> None:
         self._log.end(name)
         if self._rows and name in self._tasks:

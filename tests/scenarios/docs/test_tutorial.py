@@ -83,7 +83,8 @@ def test_the_tutorial_does_what_it_says(project, tmp_path):
 
 def test_it_installs_what_the_lab_needs(project):
     needed = project.run("bash", "-c", f". {ROOT}/scripts/lib.sh; echo ${{LAB_PACKAGES[@]}}").out
-    apt, pip = INSTALL[2].replace("\\\n", "").splitlines()
+    update, apt, pip = INSTALL[2].replace("\\\n", "").splitlines()
+    assert update == "sudo apt-get update"
     assert apt.split() == ["sudo", "apt-get", "install", *needed.split(), "bubblewrap"]
     assert pip in (ROOT / "README.md").read_text()
 
