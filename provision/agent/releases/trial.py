@@ -21,7 +21,7 @@ from provision.agent.runtime.bounded import ending, run_with_excerpt
 _POLL = 0.25
 # Before it is healthy, a service may need a start or two, as while it waits for another.
 _RESTARTS = 3
-# How long a service that is supposed to be healthy gets to say so.
+# For how long a service that is supposed to be healthy is asked again.
 _PATIENCE = 5
 
 
@@ -56,8 +56,10 @@ def _ask_health(ctx: Context, service: Service, seconds: float) -> Optional[str]
 
 
 def await_health(ctx: Context, service: Service, seconds: float) -> str:
-    """Returns the invocation that was healthy."""
+    """Ask for so many `seconds`. Returns the invocation that was healthy."""
     deadline, problem = time.monotonic() + seconds, None
+    # One answer may always take this long, as when `health` imports torch.
+    last_answer = time.monotonic() + service["health_timeout"]
     restarts = int(services.look(service["name"])["NRestarts"] or 0) + _RESTARTS
     while True:
         unit = services.look(service["name"])
@@ -66,13 +68,14 @@ def await_health(ctx: Context, service: Service, seconds: float) -> str:
         if int(unit["NRestarts"] or 0) >= restarts:
             raise Unwell(service, "service-crashed", "ends again and again")
         if unit["ActiveState"] in ("active", "reloading"):
-            problem = _ask_health(ctx, service, max(1, deadline - time.monotonic()))
+            problem = _ask_health(ctx, service, max(1, last_answer - time.monotonic()))
             if problem is None:
                 return unit["InvocationID"]
         if time.monotonic() >= deadline:
             crashed = unit["SubState"] == "auto-restart"
             cause = "service-crashed" if crashed else "service-unhealthy"
-            raise Unwell(service, cause, f"was not healthy within {seconds:g} s", problem or "")
+            waited = service["health_timeout"] if time.monotonic() >= last_answer else seconds
+            raise Unwell(service, cause, f"was not healthy within {waited:g} s", problem or "")
         time.sleep(_POLL)
 
 
