@@ -8,9 +8,8 @@ from typing import Dict
 from provision.agent.protocol.venvs import WantedVenv
 from provision.agent.runtime import disk
 from provision.agent.runtime.base import Context
-from provision.agent.runtime.claim import run_path
 from provision.agent.runtime.process import must, run
-from provision.agent.venvs import inventory
+from provision.agent.venvs import inventory, uv_cache
 
 # Below Python 3.10, uv and pip ask distutils for a venv's folders unless told to ask sysconfig.
 _USE_SYSCONFIG = (
@@ -25,8 +24,7 @@ def create(ctx: Context, root: str, wanted: WantedVenv, uv: str, env: Dict[str, 
     options += ["--system-site-packages"] if wanted["system_site_packages"] else []
     is_recent = tuple(map(int, wanted["python"].split()[-1].split("."))) >= (3, 10)
     if is_recent or not run([ctx.python, "-I", "-S", "-c", "import distutils.dist"]).status:
-        # With a cache, uv need not ask the interpreter about itself each time.
-        cached = {**env, "UV_NO_CACHE": "0", "UV_CACHE_DIR": _private_folder(ctx)}
+        cached = {**env, **uv_cache.until_reboot(ctx)}
         must(what, [uv, "venv", "--no-project", "--python", ctx.python, *options], env=cached)
     else:
         # JetPack 5's basic image lacks python3-distutils, and apt may be out of reach.
@@ -38,13 +36,6 @@ def create(ctx: Context, root: str, wanted: WantedVenv, uv: str, env: Dict[str, 
     with open(os.path.join(root, "pyvenv.cfg"), "a", encoding="utf-8") as file:
         file.write("relocatable = true\n")
     _activate_through(wanted["path"], root)
-
-
-def _private_folder(ctx: Context) -> str:
-    """uv makes a lock file there that all may write to. A reboot empties it."""
-    folder = run_path(ctx) + ".uv"
-    os.makedirs(folder, 0o700, exist_ok=True)
-    return folder
 
 
 def _activate_through(link: str, root: str) -> None:

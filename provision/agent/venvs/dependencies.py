@@ -11,7 +11,7 @@ from provision.agent.protocol.checks import Result
 from provision.agent.runtime import disk
 from provision.agent.runtime.base import Context
 from provision.agent.runtime.process import run
-from provision.agent.venvs import inventory
+from provision.agent.venvs import inventory, uv_cache
 from provision.agent.venvs.generations import UV_ENV, Generation
 
 # uv also objects to the inner tags of NVIDIA's wheels, which say sbsa and do no harm.
@@ -24,7 +24,8 @@ def check(ctx: Context, generation: Generation, remember: bool) -> Result:
     if disk.load(generation.consistent, dict) == note:
         return result("dependencies", "passed", "")
     command = [generation.uv, "pip", "check", "--python", generation.python]
-    ran = run(command, env=UV_ENV, **as_user(ctx))
+    with uv_cache.lent(ctx) as cache:
+        ran = run(command, env={**UV_ENV, **cache}, **as_user(ctx))
     record = generation.record()
     waived = record["plan"].get("waived", []) if record else []
     conflicts = [line for line in _CONFLICT.findall(ran.output) if not _is_meant(line, waived)]

@@ -10,7 +10,16 @@ from provision.agent.protocol.venvs import WantedVenv
 from provision.agent.runtime import disk, inbox
 from provision.agent.runtime.base import Context
 from provision.agent.runtime.process import LONG, must
-from provision.agent.venvs import bytecode, contested, creating, donors, from_system, inventory, pin
+from provision.agent.venvs import (
+    bytecode,
+    contested,
+    creating,
+    donors,
+    from_system,
+    inventory,
+    pin,
+    uv_cache,
+)
 from provision.agent.venvs.donors import Donor, unheld_wheels, uv_of
 from provision.agent.venvs.generations import UV_ENV, Generation
 from provision.agent.venvs.touches import Touches
@@ -98,6 +107,7 @@ def _install(
     # On the venv's own file system, so that uv links its unpacked files and copies nothing.
     env = {**UV_ENV, "TMPDIR": scratch}
     creating.create(ctx, root, wanted, uv, env)
+    env.update(uv_cache.in_folder(ctx, os.path.join(scratch, "cache")))
     wheels = [paths[w["sha256"]] for w in wanted["wheels"] if w["sha256"] in paths]
 
     def install(*arguments: str) -> None:
