@@ -53,7 +53,8 @@ def services(sizes: tuple[int, ...], megabytes: int) -> None:
                 cost = apply_role(site, role, command)
                 click.echo(
                     f"{size:>4} devices, {phase:<9} {cost.seconds:6.1f} s; a device: "
-                    f"{cost.seconds / size:.3f} s; controller's peak {cost.peak_mb:.0f} MB"
+                    f"{cost.seconds / size:.3f} s, {cost.cpu_seconds / size:.3f} s of the "
+                    f"controller's CPU; controller's peak {cost.peak_mb:.0f} MB"
                 )
             for device in site.devices:
                 found = device.sh(f"systemctl is-active job; stat -L -c %s {model}").stdout.split()
