@@ -23,6 +23,8 @@ from provision.lab.debs import make_deb
 # A valid value for each key of the manual's "Host data".
 HOST_DATA = {
     "provision_gpu": False,
+    "provision_canary": True,
+    "provision_reboot": False,
     "provision_mirror": "http://mirror.invalid/store/",
     "provision_apt_proxy": "http://proxy.invalid:3142",
     "provision_builder": True,
@@ -47,6 +49,17 @@ source = "debs/stand-in_1.0_all.deb"
 template = "app.env.j2"
 path = "/etc/app.env"
 
+[[files]]
+template = "app.env.j2"
+path = "/etc/app.conf"
+release = true
+
+[[services]]
+name = "app"
+command = "/opt/venvs/app/bin/python -c 'import app, signal; signal.pause()'"
+health = "/opt/venvs/app/bin/app"
+settle = 1
+
 [[groups]]
 names = ["sudo"]
 
@@ -63,7 +76,8 @@ source = "src/ext"
 STATE = (
     "var/lib/provision opt/venvs etc/app.env var/lib/prometheus "
     "etc/systemd/system/provision-check.service etc/systemd/system/provision-check.timer "
-    "etc/systemd/system/timers.target.wants/provision-check.timer"
+    "etc/systemd/system/timers.target.wants/provision-check.timer etc/app.conf "
+    "$(cd /; find etc/systemd/system -name app.service -o -name 'provision-release-*')"
 )
 
 

@@ -30,7 +30,8 @@ def restore_device(release, device):
     device.sh(
         "set -e; dpkg -i /root/debs/*.deb; usermod -aG sudo lab; "
         "tar -xpzf /root/state.tar.gz -C /; "
-        "systemctl daemon-reload; systemctl start provision-check.timer"
+        "systemctl daemon-reload; systemctl start provision-check.timer; "
+        "if systemctl -q is-enabled app.service; then systemctl start app.service; fi"
     )
 
 
