@@ -11,7 +11,7 @@ import sys
 import zipfile
 from importlib.util import MAGIC_NUMBER
 
-# The usual level takes a fifth of all the time. Python 3.6 has no other.
+# Devices wait for this, so the quickest level. Python 3.6 has only the usual one.
 _QUICKLY = (1,) if sys.version_info >= (3, 7) else ()
 
 

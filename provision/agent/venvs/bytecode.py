@@ -58,7 +58,7 @@ def _unpack(ctx: Context, root: str, sources: List[str], packs: Sequence[str]) -
 
 def compile_sources(ctx: Context, root: str, packs: Sequence[str], scratch: str) -> None:
     """Those that are there so far. As with pip, one that does not compile is passed."""
-    sources = list(filter(is_compiled, inventory.paths_in(root, "lib")))
+    sources = [path for path, _ in inventory.walk(root, "lib") if is_compiled(path)]
     if packs:
         sources = _unpack(ctx, root, sources, packs)
     count = min(len(os.sched_getaffinity(0)), -(-len(sources) // _SHARE))

@@ -117,7 +117,7 @@ def _install(
     if wheels:
         ctx.say(f"installing {len(wheels)} of {len(wanted['wheels'])} wheels in {wanted['path']}")
         install(*wheels)
-    apart = contested.undisputed(held, inventory.paths_in(root))
+    apart = contested.undisputed(held, (path for path, _ in inventory.walk(root)))
     others = [wheel for wheel in wanted["wheels"] if wheel["sha256"] not in apart]
     if wheels:
         contested.settle(root, others, held, lambda one: install("--reinstall", paths[one]))

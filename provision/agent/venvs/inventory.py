@@ -74,19 +74,6 @@ def walk(
             os.close(descriptor)
 
 
-def paths_in(root: str, below: str = "") -> List[str]:
-    """The same paths, for less: nothing is looked at but the folders."""
-    found, folders = [], [below + "/" if below else ""]
-    for folder in folders:
-        with os.scandir(f"{root}/{folder}") as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(f"{folder}{entry.name}/")
-                else:
-                    found.append(folder + entry.name)
-    return found
-
-
 def distributions(root: str) -> Dict[str, Tuple[str, str]]:
     """What is installed now: name and version, by the path of the metadata."""
     found = {}
@@ -149,7 +136,6 @@ def take(
 def recorded(root: str, info: str) -> Iterator[Tuple[str, str]]:
     """The paths in a RECORD, each with the hash that it claims."""
     text = disk.read_text(os.path.join(root, info, "RECORD")) or ""
-    site = os.path.dirname(info) + "/"
     for row in csv.reader(text.splitlines()):
         if len(row) >= 2:
-            yield os.path.normpath(row[0] if row[0].startswith("/") else site + row[0]), row[1]
+            yield os.path.normpath(os.path.join(os.path.dirname(info), row[0])), row[1]

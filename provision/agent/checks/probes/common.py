@@ -63,8 +63,7 @@ def _flat(values: Any) -> List[float]:
 
 def cuda_libraries() -> List[str]:
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        lines = [line for line in maps if "/libcu" in line or "/libn" in line]
-    paths = {line.split(None, 5)[-1].strip() for line in lines}
+        paths = {line.split(None, 5)[-1].strip() for line in maps if "/lib" in line}
     return sorted(path for path in paths if _CUDA_LIBRARY.match(os.path.basename(path)))
 
 
